@@ -1,6 +1,7 @@
 export const PUBACK = 0x40;
 export const PUBREC = 0x50;
 export const PUBCOMP = 0x70;
+const PINGRESP = 0xd0;
 
 /** The writers that have something to send. A frame releases up to a thousand, and one tick serves them all. */
 let due: AckWriter[] = [];
@@ -14,8 +15,8 @@ function flushDue(): void {
 /** Gathers the acknowledgements that one frame releases, so that a connection gets them in one system call. */
 export class AckWriter {
   readonly #write: (bytes: Buffer) => void;
-  /** Used again and again, up to `#count`. */
-  readonly #packets: number[] = [];
+  /** Sixteen bits each. Used again and again, up to `#count`. */
+  readonly #words: number[] = [0, 0];
   #count = 0;
 
   constructor(write: (bytes: Buffer) => void) {
@@ -30,16 +31,25 @@ export class AckWriter {
       return;
     }
     // The whole packet is four bytes, in MQTT 5 too: type, remaining length, message id.
-    this.#packets[this.#count++] = (type << 24) | (2 << 16) | messageId;
-    if (this.#count === 1 && due.push(this) === 1) process.nextTick(flushDue);
+    this.#push((type << 8) | 2);
+    this.#push(messageId);
+  }
+
+  answerPing(): void {
+    this.#push(PINGRESP << 8);
   }
 
   flush(): void {
     const count = this.#count;
     if (count === 0) return;
     this.#count = 0;
-    const bytes = Buffer.allocUnsafe(count * 4);
-    for (let index = 0; index < count; index++) bytes.writeInt32BE(this.#packets[index] ?? 0, index * 4);
+    const bytes = Buffer.allocUnsafe(count * 2);
+    for (let index = 0; index < count; index++) bytes.writeUInt16BE(this.#words[index] ?? 0, index * 2);
     this.#write(bytes);
+  }
+
+  #push(word: number): void {
+    this.#words[this.#count++] = word;
+    if (this.#count === 1 && due.push(this) === 1) process.nextTick(flushDue);
   }
 }

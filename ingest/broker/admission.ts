@@ -48,7 +48,10 @@ export async function admit(gate: Gate, client: Client, packet: ConnectPacket, p
   const { session, resumed } = sessions.open({ id, publisher, grant, cleanStart, expirySeconds });
   gate.admit(session, request, will);
   const assignedId = packet.clientId ? undefined : clientId;
-  client.on('connected', () => gate.open(resumed, assignedId));
+  client.on('connected', () => {
+    gate.open(resumed, assignedId);
+    setImmediate(() => client.close());
+  });
   // aedes would refuse version 5, time out a client that the gate has paused, and publish every will at shutdown.
   Object.assign(packet, { protocolVersion: 4, clientId: id, clean: true, keepalive: 0, will: undefined });
   if (journal.changes !== changes && journal.failure === null) {

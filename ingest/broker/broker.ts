@@ -59,7 +59,8 @@ export class Broker {
   readonly #warnings: BrokerWarnings;
   readonly #listeners: Listener[] = [];
   readonly #sockets = new Set<Socket>();
-  readonly #gates = new Map<Duplex, Gate>();
+  readonly #gates = new Set<Gate>();
+  readonly #byRelay = new WeakMap<Duplex, Gate>();
   #timers: NodeJS.Timeout[] = [];
   #credentialsKnown = false;
   #stopping = false;
@@ -82,7 +83,7 @@ export class Broker {
     this.#aedes = new Aedes({
       // Only this hook can change the packet.
       preConnect: (client, packet, done) => {
-        const gate = this.#gates.get(client.conn);
+        const gate = this.#byRelay.get(client.conn);
         if (!gate) return done(null, false);
         admit(gate, client, packet, { ...this.#parts, access }).then(
           () => done(null, !gate.closed),
@@ -110,7 +111,7 @@ export class Broker {
     };
     const intakeQueue = new IntakeQueue(intake);
     const onClosed = (gate: Gate): void => {
-      this.#gates.delete(gate.relay);
+      this.#gates.delete(gate);
       intakeQueue.leave(gate);
     };
     this.#parts = { ...shared, sessions: new Sessions(shared), intakeQueue, brake: options.brake, onClosed };
@@ -128,7 +129,7 @@ export class Broker {
   /** The connections that have logged in. */
   get clients(): number {
     let count = 0;
-    for (const gate of this.#gates.values()) if (gate.session) count++;
+    for (const gate of this.#gates) if (gate.session) count++;
     return count;
   }
 
@@ -154,7 +155,7 @@ export class Broker {
   enforceCredentials(): void {
     const { access } = this.#options;
     this.#credentialsKnown = true;
-    for (const gate of this.#gates.values()) {
+    for (const gate of this.#gates) {
       if (gate.session && !access.isCurrent(gate.session.grant)) gate.end('credential_removed');
     }
     this.#parts.sessions.endAbsent(({ grant }) => !access.isCurrent(grant));
@@ -165,9 +166,9 @@ export class Broker {
     this.#stopping = true;
     for (const timer of this.#timers) clearInterval(timer);
     for (const listener of this.#listeners) listener.close();
-    for (const gate of this.#gates.values()) gate.stop();
+    for (const gate of this.#gates) gate.stop();
     await waitUntil(() => this.#gates.size === 0, withinMs);
-    for (const gate of this.#gates.values()) gate.close();
+    for (const gate of this.#gates) gate.close();
     await waitUntil(() => this.#sockets.size === 0, CLOSE_WAIT_MS);
     for (const socket of this.#sockets) socket.destroy();
     await this.#parts.journal.close(JOURNAL_WAIT_MS);
@@ -196,9 +197,11 @@ export class Broker {
       return;
     }
     const gate = new Gate(stream, peer, this.#parts);
-    this.#gates.set(gate.relay, gate);
+    const relay = gate.relay();
+    this.#gates.add(gate);
+    this.#byRelay.set(relay, gate);
     // Ahead of aedes's own listener, which closes the gate.
-    this.#aedes.handle(gate.relay).prependListener('error', (error: Error) => {
+    this.#aedes.handle(relay).prependListener('error', (error: Error) => {
       gate.refuse(new ProtocolError(error.message, MALFORMED));
     });
     if (this.#stopping) gate.close();

@@ -3,7 +3,7 @@ import { type AckWriter, PUBACK, PUBCOMP, PUBREC } from '../ack-writer.ts';
 import type { Request } from './handshake.ts';
 import { Inbox, type InboxParts } from './inbox.ts';
 import { Outbox, type OutboxParts } from './outbox.ts';
-import { isPublish, type PacketReader, PUBREL, SUBSCRIBE, UNSUBSCRIBE } from './packet-reader.ts';
+import { isPublish, type PacketReader, PINGREQ, PUBREL, SUBSCRIBE, UNSUBSCRIBE } from './packet-reader.ts';
 import { NO_SUCH_SUBSCRIPTION, ProtocolError, SUCCESS, UNSPECIFIED_ERROR } from './reason-codes.ts';
 import { Replies } from './replies.ts';
 import type { Copy, Holder, Outgoing, Session, Terms } from './session.ts';
@@ -74,6 +74,7 @@ export class Conversation implements Holder {
   take(reader: PacketReader): boolean {
     const { header } = reader;
     if (header === PUBACK || header === PUBREC || header === PUBCOMP) this.#needOutbox().acknowledge(reader);
+    else if (header === PINGREQ) this.#connection.acks.answerPing();
     else if (this.full) return false;
     else if (isPublish(header)) this.inbox.publish(reader);
     else if (header === PUBREL) this.inbox.release(reader);

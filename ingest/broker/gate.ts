@@ -6,7 +6,7 @@ import { Conversation, type ConversationParts } from './conversation.ts';
 import { acceptance, farewell, type Request } from './handshake.ts';
 import type { IntakeQueue } from './intake-queue.ts';
 import type { Peer } from './listeners.ts';
-import { DISCONNECT, isPublish, PINGREQ } from './packet-reader.ts';
+import { DISCONNECT, isPublish } from './packet-reader.ts';
 import type { Ending } from './reason-codes.ts';
 import { createRelay } from './relay.ts';
 import type { Holder, Session } from './session.ts';
@@ -33,10 +33,9 @@ export interface GateParts extends ConversationParts {
 
 /**
  * Stands between one socket and aedes, and decides when the connection is read and when it ends: sizes, backpressure
- * and keep-alive. CONNECT and pings go to aedes, and the packets whose answers depend on Redis to a conversation.
+ * and keep-alive. CONNECT goes to aedes, and the other packets to a conversation.
  */
 export class Gate {
-  readonly relay: Duplex;
   readonly peer: Peer;
   /** The CONNECT after its fixed header, until the client is admitted. */
   connectBody: Buffer = EMPTY;
@@ -53,7 +52,8 @@ export class Gate {
   #ending: Ending | undefined;
   #timer: NodeJS.Timeout | undefined;
   #waking = false;
-  #relayFull = false;
+  /** Until the client is accepted. Keeping it would add half to a connection's memory. */
+  #relay: Duplex | undefined;
 
   constructor(socket: Duplex, peer: Peer, parts: GateParts) {
     this.peer = peer;
@@ -63,11 +63,6 @@ export class Gate {
       onEnded: () => this.#onPeerEnded(),
     });
     this.#writer = new SocketWriter(socket, parts.limits.maxUnreadBytes, () => this.end('stalled_subscriber'));
-    this.relay = createRelay({
-      onRead: () => this.#onRelayRead(),
-      onWrite: (bytes) => this.#writer.write(bytes),
-      onDestroy: () => this.close(),
-    });
     this.#setTimer(parts.limits.connectTimeoutMs, () => this.end('connect_timeout'));
   }
 
@@ -79,6 +74,12 @@ export class Gate {
     return this.#conversation?.session;
   }
 
+  /** The stream to give to aedes. */
+  relay(): Duplex {
+    this.#relay = createRelay(() => this.#relay && this.close());
+    return this.#relay;
+  }
+
   admit(session: Session, request: Request, will: Will | undefined): void {
     const onProgress = (): void => {
       if (this.#input.held || this.#input.ended || this.#state === 'halted') this.#wake();
@@ -88,10 +89,11 @@ export class Gate {
     this.connectBody = EMPTY;
   }
 
-  /** Called once aedes has accepted the client. */
+  /** Called once aedes has accepted the client, which it may then close without ending the connection. */
   open(sessionPresent: boolean, assignedId: string | undefined): void {
     const conversation = this.#conversation;
-    if (this.#state !== 'admitting' || !conversation) return;
+    this.#relay = undefined;
+    if (this.#state !== 'admitting' || !conversation) return void this.pump();
     const { version, keepaliveSeconds } = conversation.request;
     this.#state = 'open';
     this.#accepted = true;
@@ -140,7 +142,7 @@ export class Gate {
     const last = this.#ending && farewell(this.#input.reader.version, this.#accepted, this.#ending);
     if (last) this.#writer.write(last);
     this.#parts.onClosed(this);
-    this.relay.destroy();
+    this.#relay?.destroy();
     this.#input.close(() => this.#salvage('late'));
   }
 
@@ -150,11 +152,6 @@ export class Gate {
     const details = { client: this.session?.publisher, address: this.peer.address, ...error.details };
     this.#parts.refusals.note(error.reason, details);
     this.#ending ??= error;
-  }
-
-  #onRelayRead(): void {
-    if (this.#relayFull) this.#wake();
-    this.#relayFull = false;
   }
 
   #onPeerEnded(): void {
@@ -190,11 +187,13 @@ export class Gate {
     const conversation = this.#conversation;
     if (this.#state === 'new') {
       this.#state = 'admitting';
-      this.connectBody = Buffer.from(reader.bytes.subarray(reader.body, reader.end));
-      return this.#relay();
+      const packet = Buffer.from(reader.bytes.subarray(reader.start, reader.end));
+      this.connectBody = packet.subarray(reader.body - reader.start);
+      reader.skip();
+      this.#relay?.push(packet);
+      return true;
     }
     if (this.#state !== 'open' || !conversation) return false;
-    if (reader.header === PINGREQ) return this.#relay();
     if (reader.header === DISCONNECT) {
       this.#halt();
       return true;
@@ -213,15 +212,6 @@ export class Gate {
     if (conversation.full || !(ended || this.#allowance.isLeft(brake, this)) || intakeQueue.mustWait(this))
       return false;
     this.#allowance.use(reader.end - reader.start);
-    return true;
-  }
-
-  #relay(): boolean {
-    if (this.#relayFull) return false;
-    const { reader } = this.#input;
-    const packet = Buffer.from(reader.bytes.subarray(reader.start, reader.end));
-    reader.skip();
-    this.#relayFull = !this.relay.push(packet);
     return true;
   }
 
@@ -245,12 +235,13 @@ export class Gate {
     reader.abandon();
   }
 
-  /** Once all is acknowledged, ends the relay. aedes deals with what it still has, and then closes. */
+  /** Closes once all is acknowledged. */
   #finish(): void {
     const conversation = this.#conversation;
     if (conversation?.inbox.inFlight || (conversation?.will && this.#parts.intakeQueue.mustWait(this))) return;
     conversation?.publishWill();
-    this.relay.push(null);
+    if (this.#relay) this.#relay.push(null);
+    else this.close();
   }
 
   /** While the intake queue moves, this connection's turn will come. */

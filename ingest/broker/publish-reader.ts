@@ -12,7 +12,6 @@ export const MAX_TOPIC_ALIASES = 16;
 export const NO_ID = -1;
 /** An idle connection must not hold on to much. */
 const MAX_REMEMBERED_BYTES = 1024;
-const EMPTY = Buffer.alloc(0);
 
 export interface IncomingPublish extends Forwardable {
   messageId: number;
@@ -25,10 +24,11 @@ interface Topic {
   allowed: boolean;
 }
 
-/** A loop, because calling `Buffer.compare` costs more than comparing a topic. */
-function isSame(last: Buffer, bytes: Buffer, start: number, end: number): boolean {
+/** `last` is Latin-1 text: a small Buffer would keep its whole pool alive, and `compare` costs more than this loop. */
+function isSame(last: string, bytes: Buffer, start: number, end: number): boolean {
   if (last.length !== end - start) return false;
-  for (let index = last.length - 1; index >= 0; index--) if (last[index] !== bytes[start + index]) return false;
+  for (let index = last.length - 1; index >= 0; index--)
+    if (last.charCodeAt(index) !== bytes[start + index]) return false;
   return true;
 }
 
@@ -36,9 +36,9 @@ function isSame(last: Buffer, bytes: Buffer, start: number, end: number): boolea
 export class PublishReader {
   readonly #publisher: string;
   readonly #grant: Grant;
-  #topicBytes = EMPTY;
+  #topicBytes = '';
   #topic: Topic | undefined;
-  #propertyBytes = EMPTY;
+  #propertyBytes = '';
   #properties: PublishProperties | undefined;
   readonly #aliases: Topic[] = [];
 
@@ -66,7 +66,7 @@ export class PublishReader {
         payloadStart = this.#readProperties(bytes, idEnd, end);
       }
       properties = this.#properties;
-      if (this.#propertyBytes === EMPTY) this.#properties = undefined;
+      if (this.#propertyBytes === '') this.#properties = undefined;
     }
 
     let topic = topicEnd > body + 2 ? this.#readTopic(reader, body + 2, topicEnd) : undefined;
@@ -89,8 +89,7 @@ export class PublishReader {
   #readProperties(bytes: Buffer, start: number, end: number): number {
     const fields = new Fields(bytes, start, end);
     this.#properties = readProperties(fields.properties(), 'PUBLISH');
-    this.#propertyBytes =
-      fields.at - start > MAX_REMEMBERED_BYTES ? EMPTY : Buffer.from(bytes.subarray(start, fields.at));
+    this.#propertyBytes = fields.at - start > MAX_REMEMBERED_BYTES ? '' : bytes.toString('latin1', start, fields.at);
     return fields.at;
   }
 
@@ -99,7 +98,7 @@ export class PublishReader {
     // Old firmware gets away with broken text, which is stored as a reject. MQTT 5 can tell the device what is wrong.
     const name = version === 5 ? new Fields(bytes, start - 2, end).text() : bytes.toString('utf8', start, end);
     if (!isTopicName(name)) throw new Refusal('invalid_topic', { topic: name });
-    this.#topicBytes = Buffer.from(bytes.subarray(start, end));
+    this.#topicBytes = bytes.toString('latin1', start, end);
     this.#topic = { name, allowed: mayPublish(this.#grant, name) };
     return this.#topic;
   }
