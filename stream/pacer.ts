@@ -2,16 +2,20 @@
 const ENOUGH_MESSAGES = 24;
 /** A publisher that returns within this many delays of its acknowledgement is slowed by a tenth or more if it waits. */
 const EAGER_DELAYS = 10;
+/** After so many delays without a frame, a message is unlikely to get company by waiting. */
+const QUIET_DELAYS = 3;
 
 /**
- * Keeps frames `delayMs` apart, so that each fsync covers more messages. A message after a quiet spell does not wait, and
- * nor does one whose publisher has just been acknowledged: that may be a gateway which sends one at a time.
+ * Lets a frame's first message wait `delayMs` for others, so that each fsync covers more. A message after a quiet spell
+ * does not wait, and nor does one whose publisher has just been acknowledged: that may be a gateway which sends one at a
+ * time.
  */
 export class Pacer {
   readonly #delayMs: number;
   /** When each publisher was last acknowledged, oldest first. */
   readonly #acknowledgedAt = new Map<string, number>();
   #startedAt = -Infinity;
+  #firstQueuedAt = 0;
   #queued = 0;
   #urgent = false;
   #release: (() => void) | null = null;
@@ -22,8 +26,11 @@ export class Pacer {
 
   queued(publisher: string): void {
     if (this.#urgent) return;
-    const sinceMs = performance.now() - (this.#acknowledgedAt.get(publisher) ?? -Infinity);
-    if (++this.#queued < ENOUGH_MESSAGES && sinceMs > EAGER_DELAYS * this.#delayMs) return;
+    const now = performance.now();
+    if (++this.#queued === 1) this.#firstQueuedAt = now;
+    const isAlone = this.#firstQueuedAt - this.#startedAt > QUIET_DELAYS * this.#delayMs;
+    const isEager = now - (this.#acknowledgedAt.get(publisher) ?? -Infinity) <= EAGER_DELAYS * this.#delayMs;
+    if (this.#queued < ENOUGH_MESSAGES && !isAlone && !isEager) return;
     this.#urgent = true;
     this.#release?.();
   }
@@ -38,7 +45,7 @@ export class Pacer {
         this.#urgent = false;
         resolve();
       };
-      const waitMs = Math.round(this.#startedAt + this.#delayMs - performance.now());
+      const waitMs = Math.round(this.#firstQueuedAt + this.#delayMs - performance.now());
       if (this.#urgent || waitMs <= 0) return void setImmediate(start);
       const timer = setTimeout(start, waitMs);
       this.#release = () => {

@@ -11,7 +11,7 @@ export interface StreamOptions {
   shards: number;
   maxBacklogBytes: number;
   claimAfterMs: number;
-  /** The least time from one frame to the next, while few messages arrive. */
+  /** How long a frame's first message may wait for others. */
   commitDelayMs?: number;
   /** How many replicas must have a frame before its messages are acknowledged. */
   replicas: number;

@@ -18,16 +18,16 @@ async function waitOf(pacer, first, ...others) {
   return due;
 }
 
-test('frames are a delay apart, but not for a lone message, a sender that waits for each, or a crowd', async () => {
+test('a frame gathers for the delay, but not for a lone message, a sender that waits for each, or a crowd', async () => {
   const pacer = new Pacer(20);
   expect(await waitOf(pacer, 'a')).toBe(0);
-  expect(await waitOf(pacer, 'b', 'c')).toBe(19);
+  expect(await waitOf(pacer, 'b', 'c')).toBe(20);
   expect(await waitOf(pacer, 'b')).toBe(0);
   expect(await waitOf(pacer, 'd', 'b')).toBe(1);
   expect(await waitOf(pacer, 'e', ...Array.from({ length: 30 }, (_, n) => `f${n}`))).toBe(1);
   vi.advanceTimersByTime(500);
   await waitOf(pacer, 'g');
-  expect(await waitOf(pacer, 'b')).toBe(19);
+  expect(await waitOf(pacer, 'b')).toBe(20);
 });
 
 test.each([
