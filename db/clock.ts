@@ -1,4 +1,5 @@
 import type { Database, Queryable } from './database.ts';
+import { prepared } from './prepared.ts';
 
 /** As `millrace.trusted_now()` and `millrace.is_future()` have them. Smaller differences are believed at once. */
 const MAX_AHEAD_MS = 600_000;
@@ -51,13 +52,13 @@ export function lookAtClock(database: Database, look: Omit<Look, 'nowMs'>): Prom
   return database.transact(async (tx) => {
     await tx.query('SET LOCAL synchronous_commit = off; LOCK millrace.clock IN EXCLUSIVE MODE');
     const [{ nowMs, ...before }] = (await tx.query<Seen>(
-      `SELECT millrace.to_us(clock_timestamp()) / 1000 AS "nowMs", millrace.to_us(seen_at) / 1000 AS "seenAtMs",
+      prepared(`SELECT millrace.to_us(clock_timestamp()) / 1000 AS "nowMs", millrace.to_us(seen_at) / 1000 AS "seenAtMs",
          millrace.to_us(trusted_at) / 1000 AS "trustedAtMs", doubt_ms AS "doubtMs", waited_ms AS "waitedMs", stepped
-       FROM millrace.clock`,
+       FROM millrace.clock`),
     )) as [Seen];
     const after = account(before, { ...look, nowMs });
     await tx.query(
-      'UPDATE millrace.clock SET seen_at = $1, trusted_at = $2, doubt_ms = $3, waited_ms = $4, stepped = $5',
+      prepared('UPDATE millrace.clock SET seen_at = $1, trusted_at = $2, doubt_ms = $3, waited_ms = $4, stepped = $5'),
       [new Date(after.seenAtMs), new Date(after.trustedAtMs), after.doubtMs, after.waitedMs, after.stepped],
     );
     return after;

@@ -3,6 +3,7 @@ import pg from 'pg';
 import { from as copyFrom } from 'pg-copy-streams';
 import { describeError } from '../errors/describe.ts';
 import { Outage } from './errors.ts';
+import { nameOfPrepared } from './prepared.ts';
 import { attemptsFor, type Encryption, lacksTls, mayTryOther } from './tls.ts';
 import type { Queryable, Transact, Transaction } from './transaction.ts';
 
@@ -27,6 +28,19 @@ const BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'";
  */
 const NOTICE_HANG_UP = "SET client_connection_check_interval = '2s'";
 
+/** The connections that keep one server process. Behind a pooler, a prepared statement may be gone at its next use. */
+const direct = new WeakSet<pg.ClientBase>();
+
+async function setUp(client: pg.ClientBase & { processID?: number }): Promise<void> {
+  client.on('error', () => {});
+  await client.query(NOTICE_HANG_UP).catch((error: unknown) => {
+    if (!(error instanceof pg.DatabaseError)) throw error;
+  });
+  // A pooler greets its clients with an id of its own making.
+  const { rows } = await client.query<{ id: number }>('SELECT pg_backend_pid() AS id');
+  if (rows[0]?.id === client.processID) direct.add(client);
+}
+
 function createPool(url: string, queryTimeoutMs: number): pg.Pool {
   const types = new pg.TypeOverrides();
   types.setTypeParser(pg.types.builtins.INT8, Number);
@@ -38,12 +52,7 @@ function createPool(url: string, queryTimeoutMs: number): pg.Pool {
     query_timeout: queryTimeoutMs,
     keepAlive: true,
     types,
-    onConnect: (client) => {
-      client.on('error', () => {});
-      return client.query(NOTICE_HANG_UP).catch((error: unknown) => {
-        if (!(error instanceof pg.DatabaseError)) throw error;
-      });
-    },
+    onConnect: setUp,
   });
   // A lost connection also fails the query that uses it. Without a listener on pool and client it would end the process.
   return pool.on('error', () => {});
@@ -147,8 +156,10 @@ function classified<T>(call: Promise<T>): Promise<T> {
 
 function asTransaction(client: pg.PoolClient): Transaction {
   return {
-    query: async <Row extends object>(sql: string, values?: unknown[]): Promise<Row[]> =>
-      (await classified(client.query(sql, values))).rows,
+    async query<Row extends object>(text: string, values?: unknown[]): Promise<Row[]> {
+      const name = direct.has(client) ? nameOfPrepared(text) : undefined;
+      return (await classified(name ? client.query({ name, text, values }) : client.query(text, values))).rows;
+    },
     copy: (sql, data) => classified(finished(client.query(copyFrom(sql)).end(data))),
   };
 }

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Queryable } from './database.ts';
 import { Outage } from './errors.ts';
+import { prepared } from './prepared.ts';
 
 export class LeaseLost extends Outage {}
 
@@ -33,7 +34,7 @@ export class Lease {
   /** Called first in a transaction, this fences it: the row stays locked, so nobody takes over before it ends. */
   async renew(db: Queryable): Promise<void> {
     const renewed = await db.query(
-      `UPDATE millrace.leases SET expires_at = ${EXPIRY} WHERE stage = $1 AND owner = $2 RETURNING stage`,
+      prepared(`UPDATE millrace.leases SET expires_at = ${EXPIRY} WHERE stage = $1 AND owner = $2 RETURNING stage`),
       [this.#stage, this.#owner, this.#termMs],
     );
     if (renewed.length === 0) throw new LeaseLost('another worker has taken over the stage');

@@ -1,4 +1,5 @@
 import type { Queryable } from '../db/database.ts';
+import { prepared } from '../db/prepared.ts';
 
 /** Counting reads them, and the count is asked for every few seconds. */
 const MAX_COUNTED_DEAD_LETTERS = 100_000;
@@ -28,7 +29,7 @@ export interface Ledger {
 
 export async function readLedger(db: Queryable): Promise<Ledger> {
   const [ledger] = await db.query<Ledger>(
-    `SELECT id AS installation, (SELECT coalesce(sum(shed), 0)::bigint FROM millrace.producers) AS shed,
+    prepared(`SELECT id AS installation, (SELECT coalesce(sum(shed), 0)::bigint FROM millrace.producers) AS shed,
        (SELECT coalesce(sum(accepted), 0)::bigint FROM millrace.accepted) AS accepted,
        ARRAY(SELECT stage FROM millrace.stages WHERE NOT configured) AS unconfigured, (
        SELECT json_object_agg(stage, json_build_object(
@@ -40,7 +41,7 @@ export async function readLedger(db: Queryable): Promise<Ledger> {
            (SELECT count(*) FROM (SELECT FROM millrace.dead_letters WHERE stage = l.stage LIMIT $1) counted)
        ) ORDER BY position) FROM telemetry.ledger l JOIN millrace.stages USING (stage)
      ) AS stages
-     FROM millrace.installation`,
+     FROM millrace.installation`),
     [MAX_COUNTED_DEAD_LETTERS],
   );
   if (!ledger) throw new Error('millrace.installation is empty');

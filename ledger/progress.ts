@@ -1,5 +1,6 @@
 import type { Queryable } from '../db/database.ts';
 import { Conflict } from '../db/errors.ts';
+import { prepared } from '../db/prepared.ts';
 import type { MessageId } from '../readings/message.ts';
 
 /** Consecutive sequence numbers of one producer, `end` excluded. */
@@ -40,9 +41,9 @@ export async function dropDone<T extends Identified>(
   if (items.length === 0) return items;
   const runs = runsOf(items);
   const done = await db.query<Run>(
-    `SELECT producer, lower(overlap) AS start, upper(overlap) AS end
+    prepared(`SELECT producer, lower(overlap) AS start, upper(overlap) AS end
      FROM ${RUNS} JOIN millrace.progress USING (producer), unnest(done * int8multirange(int8range(start, stop))) overlap
-     WHERE stage = $1`,
+     WHERE stage = $1`),
     [stage, ...runColumns(runs)],
   );
   const repeats = runs.some((run, i) => run.producer === runs[i + 1]?.producer && run.end > (runs[i + 1] as Run).start);
@@ -69,12 +70,12 @@ export async function markDone(
   if (items.length === 0) return;
   const runs = runsOf(items);
   const updated = await db.query(
-    `INSERT INTO millrace.progress AS p (stage, producer, done, ${outcome})
+    prepared(`INSERT INTO millrace.progress AS p (stage, producer, done, ${outcome})
      SELECT $1, producer, range_agg(int8range(start, stop)), sum(stop - start) FROM ${RUNS}
      GROUP BY producer ORDER BY producer
      ON CONFLICT (stage, producer) DO UPDATE SET done = p.done + excluded.done, ${outcome} = p.${outcome} + excluded.${outcome}
      WHERE NOT p.done && excluded.done
-     RETURNING producer`,
+     RETURNING producer`),
     [stage, ...runColumns(runs)],
   );
   if (updated.length !== new Set(runs.map(({ producer }) => producer)).size) {
@@ -97,10 +98,10 @@ export async function recordAccepted(
   checkpoints: readonly { producer: number; accepted: number; shed: number }[],
 ): Promise<void> {
   await db.query(
-    `INSERT INTO millrace.producers AS p
+    prepared(`INSERT INTO millrace.producers AS p
      SELECT * FROM jsonb_to_recordset($1) AS checkpoint (producer bigint, accepted bigint, shed bigint)
      ON CONFLICT (producer) DO UPDATE
-     SET accepted = greatest(p.accepted, excluded.accepted), shed = greatest(p.shed, excluded.shed)`,
+     SET accepted = greatest(p.accepted, excluded.accepted), shed = greatest(p.shed, excluded.shed)`),
     [JSON.stringify(checkpoints)],
   );
 }

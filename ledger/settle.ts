@@ -1,4 +1,5 @@
 import type { Queryable } from '../db/database.ts';
+import { prepared } from '../db/prepared.ts';
 import { hasPassed, lastEntryIds, readSettings } from '../stream/inspect.ts';
 import type { Stream } from '../stream/stream.ts';
 
@@ -20,25 +21,25 @@ interface Mark extends Unsettled {
 
 function findUnsettled(db: Queryable): Promise<Unsettled[]> {
   return db.query(
-    `SELECT stage, (SELECT id FROM millrace.installation) AS installation,
+    prepared(`SELECT stage, (SELECT id FROM millrace.installation) AS installation,
        json_agg(producer) AS producers, json_agg(accepted) AS accepted
      FROM millrace.accepted CROSS JOIN millrace.stages
      LEFT JOIN millrace.progress USING (stage, producer)
-     WHERE accepted > coalesce(settled, 0) GROUP BY stage`,
+     WHERE accepted > coalesce(settled, 0) GROUP BY stage`),
   );
 }
 
 /** Locks rows in the order that `markDone` does. Returns the producers that have too many gaps. */
 async function raiseSettled(db: Queryable, { stage, producers, accepted }: Mark): Promise<number[]> {
   const raised = await db.query<{ producer: number; ranges: number }>(
-    `INSERT INTO millrace.progress AS p (stage, producer, settled)
+    prepared(`INSERT INTO millrace.progress AS p (stage, producer, settled)
      SELECT $1, producer, accepted FROM unnest($2::bigint[], $3::bigint[]) AS mark (producer, accepted)
      WHERE EXISTS (SELECT FROM millrace.stages WHERE stage = $1 FOR KEY SHARE) AND NOT EXISTS (
        SELECT FROM millrace.progress WHERE stage = $1 AND producer = mark.producer AND settled >= mark.accepted
      )
      ORDER BY producer
      ON CONFLICT (stage, producer) DO UPDATE SET settled = excluded.settled WHERE p.settled < excluded.settled
-     RETURNING producer, (SELECT count(*) FROM unnest(done * int8multirange(int8range(1, settled + 1)))) AS ranges`,
+     RETURNING producer, (SELECT count(*) FROM unnest(done * int8multirange(int8range(1, settled + 1)))) AS ranges`),
     [stage, producers, accepted],
   );
   return raised.filter(({ ranges }) => ranges > MAX_GAPS).map(({ producer }) => producer);

@@ -1,4 +1,5 @@
 import type { Database } from '../../db/database.ts';
+import { prepared } from '../../db/prepared.ts';
 import { describeError } from '../../errors/describe.ts';
 import type { Decoder } from '../../readings/decoded.ts';
 import { EARLIEST_US } from '../../readings/time.ts';
@@ -42,7 +43,7 @@ export async function syncRegistry(database: Database, directory: string, decode
 /** A deletion that was dated by a clock that has since been put back ends now. */
 export async function rewindFutureDeletions(database: Database): Promise<void> {
   const [future] = await database.query<{ now: Date }>(
-    'SELECT now() FROM millrace.deletions WHERE millrace.is_future(deleted_at) AND now() > $1 LIMIT 1',
+    prepared('SELECT now() FROM millrace.deletions WHERE millrace.is_future(deleted_at) AND now() > $1 LIMIT 1'),
     [new Date(EARLIEST_US / 1000)],
   );
   if (future)

@@ -1,4 +1,5 @@
 import type { Queryable } from '../../db/database.ts';
+import { prepared } from '../../db/prepared.ts';
 import { DEFAULT_FILTER, filterProblem, filtersFor, nameProblem } from './grant.ts';
 import { hashToken, newToken, withoutTokens } from './tokens.ts';
 
@@ -30,7 +31,9 @@ export function readCredentials(database: Queryable): Promise<Credential[]> {
 }
 
 export async function readRevision(database: Queryable): Promise<string | undefined> {
-  const [row] = await database.query<{ revision: string }>('SELECT revision FROM millrace.credentials_revision');
+  const [row] = await database.query<{ revision: string }>(
+    prepared('SELECT revision FROM millrace.credentials_revision'),
+  );
   return row?.revision;
 }
 

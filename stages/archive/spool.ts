@@ -1,6 +1,7 @@
 import { promisify } from 'node:util';
 import { constants, gunzip, gzip } from 'node:zlib';
 import type { Queryable } from '../../db/database.ts';
+import { prepared } from '../../db/prepared.ts';
 import type { Message } from '../../readings/message.ts';
 import { formatLine } from './line.ts';
 import { parseLine } from './read.ts';
@@ -50,8 +51,8 @@ export async function spool(tx: Queryable, messages: readonly Message[], fileId?
       chunkSize: Math.max(text.length >> 2, constants.Z_DEFAULT_CHUNK),
     });
     await tx.query(
-      `INSERT INTO millrace.archive_spool (first_received_at, last_received_at, messages, gzip, file_id)
-       VALUES (millrace.from_us($1), millrace.from_us($2), $3, $4, $5)`,
+      prepared(`INSERT INTO millrace.archive_spool (first_received_at, last_received_at, messages, gzip, file_id)
+       VALUES (millrace.from_us($1), millrace.from_us($2), $3, $4, $5)`),
       [day.firstUs, day.lastUs, day.messages.length, compressed, fileId],
     );
   }
@@ -69,10 +70,10 @@ export interface SpoolState {
 
 export async function inspectSpool(db: Queryable): Promise<SpoolState> {
   const [state] = await db.query<SpoolState>(
-    `SELECT coalesce(sum(length(gzip)), 0) AS bytes, coalesce(bool_or(file_id IS NOT NULL), false) AS unfinished,
+    prepared(`SELECT coalesce(sum(length(gzip)), 0) AS bytes, coalesce(bool_or(file_id IS NOT NULL), false) AS unfinished,
        coalesce(extract(epoch FROM now() - min(spooled_at)) * 1000, 0)::float8 AS "ageMs",
        coalesce(max(spooled_at) > clock_timestamp(), false) AS "predatesStep"
-     FROM millrace.archive_spool`,
+     FROM millrace.archive_spool`),
   );
   return state as SpoolState;
 }

@@ -1,5 +1,6 @@
 import type { Queryable } from '../../db/database.ts';
 import type { Labels } from '../../db/labels.ts';
+import { prepared } from '../../db/prepared.ts';
 import type { DecodedMessage, Sample } from '../../readings/decoded.ts';
 import type { Aliased, Described } from '../../readings/registry.ts';
 import { EARLIEST_US } from '../../readings/time.ts';
@@ -60,7 +61,7 @@ export async function recordSightings(tx: Queryable, messages: readonly DecodedM
   const devices = summarise(messages, Date.now());
   if (devices.length === 0) return;
   await tx.query(
-    `INSERT INTO millrace.devices AS d (device, labels, first_seen, last_seen, online, online_at, messages, clock_offset_seconds)
+    prepared(`INSERT INTO millrace.devices AS d (device, labels, first_seen, last_seen, online, online_at, messages, clock_offset_seconds)
      SELECT device, coalesce(labels, '{}'), millrace.from_us(first), millrace.from_us(last), online,
        millrace.from_us(online_us), messages, clock
      FROM json_to_recordset($1) AS seen (
@@ -76,7 +77,7 @@ export async function recordSightings(tx: Queryable, messages: readonly DecodedM
        messages = d.messages + excluded.messages,
        clock_offset_seconds = CASE WHEN ${IS_NEWER}
          THEN coalesce(excluded.clock_offset_seconds, d.clock_offset_seconds)
-         ELSE coalesce(d.clock_offset_seconds, excluded.clock_offset_seconds) END`,
+         ELSE coalesce(d.clock_offset_seconds, excluded.clock_offset_seconds) END`),
     [JSON.stringify(devices), new Date(EARLIEST_US / 1000)],
   );
 }

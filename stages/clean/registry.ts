@@ -3,6 +3,7 @@ import type { Database, Queryable, Transaction } from '../../db/database.ts';
 import { isConflict } from '../../db/errors.ts';
 import type { Labels } from '../../db/labels.ts';
 import { lock } from '../../db/locks.ts';
+import { prepared } from '../../db/prepared.ts';
 import { Registry } from '../../readings/registry.ts';
 import type { Stage } from '../stage.ts';
 
@@ -36,7 +37,7 @@ async function load(tx: Queryable): Promise<Registry> {
 
 /** The registry, which cannot change until the transaction ends. Call it before taking any other lock. */
 export async function holdRegistry(tx: Queryable): Promise<Registry> {
-  const [held] = await tx.query<{ revision: string | null }>('SELECT millrace.hold_registry() AS revision');
+  const [held] = await tx.query<{ revision: string | null }>(prepared('SELECT millrace.hold_registry() AS revision'));
   const revision = held?.revision ?? null;
   if (copy?.revision === revision) return copy.registry;
   const registry = await load(tx);

@@ -1,5 +1,6 @@
 import type { Database, Transaction } from '../../db/database.ts';
 import { lock } from '../../db/locks.ts';
+import { prepared } from '../../db/prepared.ts';
 import type { Reading, Sample } from '../../readings/decoded.ts';
 import type { Aliased } from '../../readings/registry.ts';
 
@@ -82,7 +83,9 @@ export class Catalogue {
    */
   async refresh(tx: Transaction): Promise<void> {
     const [server] = await tx.query<{ origin: string }>(
-      "SELECT concat_ws(' ', pg_postmaster_start_time(), 'millrace.sources'::regclass::oid, revision) AS origin FROM millrace.registry",
+      prepared(
+        "SELECT concat_ws(' ', pg_postmaster_start_time(), 'millrace.sources'::regclass::oid, revision) AS origin FROM millrace.registry",
+      ),
     );
     if (server?.origin !== this.#origin) this.#drop(1);
     this.#origin = server?.origin;

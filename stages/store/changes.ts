@@ -1,4 +1,5 @@
 import type { Queryable } from '../../db/database.ts';
+import { prepared } from '../../db/prepared.ts';
 
 export const HOUR_US = 3_600_000_000;
 
@@ -24,9 +25,9 @@ export async function noteChanges(tx: Queryable, rows: readonly Slot[]): Promise
   }
   const notes = [...hours.values()];
   await tx.query(
-    `INSERT INTO millrace.change_notes (hour, samples, source_ids, offsets_us)
+    prepared(`INSERT INTO millrace.change_notes (hour, samples, source_ids, offsets_us)
      SELECT millrace.from_us(hour * ${HOUR_US}), $4, ids::integer[], offsets::bigint[]
-     FROM unnest($1::bigint[], string_to_array($2, ' '), string_to_array($3, ' ')) AS note (hour, ids, offsets)`,
+     FROM unnest($1::bigint[], string_to_array($2, ' '), string_to_array($3, ' ')) AS note (hour, ids, offsets)`),
     [
       [...hours.keys()],
       notes.map((note) => `{${[...note.keys()]}}`).join(' '),

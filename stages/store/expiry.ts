@@ -1,5 +1,6 @@
 import type { Database, Queryable } from '../../db/database.ts';
 import { lock } from '../../db/locks.ts';
+import { prepared } from '../../db/prepared.ts';
 import { EARLIEST_US } from '../../readings/time.ts';
 
 const DAY_MS = 86_400_000;
@@ -19,10 +20,10 @@ export interface Lines {
 async function selectLines(db: Queryable, from: string): Promise<Lines> {
   const us = (column: string): string => `millrace.to_us(greatest(${column}, 'epoch'))`;
   const [lines] = await db.query<Lines>(
-    `SELECT ${us('readings_before')} AS "expiredBeforeUs", ${us('packed_before')} AS "packedBeforeUs",
+    prepared(`SELECT ${us('readings_before')} AS "expiredBeforeUs", ${us('packed_before')} AS "packedBeforeUs",
        ${us('imported_until')} AS "importedUntilUs", ${us('millrace.trusted_now()')} AS "trustedNowUs",
        millrace.is_future(readings_before) AS misplaced
-     FROM ${from}`,
+     FROM ${from}`),
   );
   return lines as Lines;
 }

@@ -1,5 +1,6 @@
 import type { Database, Queryable, Transaction } from '../../db/database.ts';
 import { lock } from '../../db/locks.ts';
+import { prepared } from '../../db/prepared.ts';
 
 /** Folding costs a write for each series, however few its new readings, so notes gather until one of these is met. */
 const MAX_NOTE_AGE_SECONDS = 30;
@@ -35,9 +36,9 @@ export async function foldChanges(tx: Transaction): Promise<void> {
 
 async function isDue(db: Queryable, lastFoldMs: number): Promise<boolean> {
   const [notes] = await db.query<{ due: boolean | null }>(
-    `SELECT min(noted_at) < now() - $1 * interval '1 second' OR max(noted_at) < now() - $2 * interval '1 second'
+    prepared(`SELECT min(noted_at) < now() - $1 * interval '1 second' OR max(noted_at) < now() - $2 * interval '1 second'
        OR sum(samples) >= $3 OR millrace.is_future(min(noted_at)) AS due
-     FROM millrace.change_notes`,
+     FROM millrace.change_notes`),
     [Math.max(MAX_NOTE_AGE_SECONDS, (AGE_PER_FOLD_TIME * lastFoldMs) / 1000), QUIET_SECONDS, MAX_NOTED_SAMPLES],
   );
   return notes?.due === true;
