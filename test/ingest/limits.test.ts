@@ -112,3 +112,26 @@ test('[MQTT-3.1.3-8] answers an empty client id with return code 2, unless the s
   expect(packets).toMatchObject([{ cmd: 'connack', returnCode: 2 }]);
   await refused({ client_id_missing: 1 });
 });
+
+test.each([4, 5])(
+  'answers each of a flood of pings, among whole acknowledgements (MQTT %i)',
+  async (protocolVersion) => {
+    const { url, stored } = await ingest();
+    const device = await rawClient(url, { protocolVersion });
+    const messageIds = Array.from({ length: 500 }, (_, index) => index + 1);
+    device.socket.cork();
+    for (const messageId of messageIds) {
+      device.send({ cmd: 'publish', topic: 'devices/a/t', payload: String(messageId - 1), qos: 1, messageId });
+      for (let count = 0; count < 9; count++) device.send({ cmd: 'pingreq' });
+    }
+    device.socket.uncork();
+    await stored(numbers(500));
+    await until(() => expect([device.ids('puback'), device.ids('pingresp').length]).toEqual([messageIds, 4_500]));
+  },
+);
+
+test('answers a ping that was sent right behind the CONNECT, after the CONNACK', async () => {
+  const device = await rawClient((await ingest()).url, null);
+  device.socket.write(Buffer.concat([connectPacket(), Buffer.from([0xc0, 0])]));
+  await until(() => expect(device.packets.map(({ cmd }) => cmd)).toEqual(['connack', 'pingresp']));
+});
