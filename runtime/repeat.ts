@@ -8,6 +8,14 @@ import type { Runtime, Service } from './runtime.ts';
 /** Just under a minute, so that a chore that runs each minute warns at its second failure. */
 const WARN_AFTER_MS = 55_000;
 
+const BEAT_MS = 1_000;
+
+/** Ends a rest on a beat that all chores share. Waking an idle process costs more than most of them do. */
+export function restFor(everyMs: number): number {
+  const [nowMs, beatMs] = [performance.now(), Math.min(Math.max(everyMs, 1), BEAT_MS)];
+  return Math.max(0, Math.ceil(Math.round((nowMs + everyMs) / beatMs) * beatMs - nowMs));
+}
+
 export interface Chore {
   /** Completes "could not …" in the log and the warning. */
   purpose: string;
@@ -49,7 +57,7 @@ export function repeat(
             raised = [{ code: 'chore_failing', subject: purpose, severity: 'warning', message }];
         }
       }
-      await sleep(everyMs, undefined, { signal }).catch(() => {});
+      await sleep(restFor(everyMs), undefined, { signal }).catch(() => {});
     }
     raised = [];
   };

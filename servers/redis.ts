@@ -66,6 +66,8 @@ aof-use-rdb-preamble no
 save ""
 maxmemory ${maxMemory}
 maxmemory-policy noeviction
+# Its ten rounds of housekeeping a second are most of an idle server's CPU.
+hz 2
 pidfile redis.pid
 set-proc-title no
 loglevel warning

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { ConnectionLost } from '../../db/database.ts';
-import { repeat } from '../../runtime/repeat.ts';
+import { repeat, restFor } from '../../runtime/repeat.ts';
 import { RedisUnreachable } from '../../stream/connection.ts';
 
 /** The warnings that hold after each run of a chore. Each run ends in its outcome, 30 seconds after the one before. */
@@ -32,4 +32,20 @@ test('the time that a server is away does not count', async () => {
   const away = [new ConnectionLost(new Error('no answer')), new RedisUnreachable('no answer')];
   const outcomes = away.flatMap((error) => [new Error('starting up'), error, error, error]);
   expect((await warningsAfter(outcomes)).flat()).toEqual([]);
+});
+
+test('chores that started apart wake the process together, and keep their pace', () => {
+  const wakes = [];
+  const clock = vi.spyOn(performance, 'now');
+  onTestFinished(() => clock.mockRestore());
+  for (const [endedAtMs, everyMs] of [
+    [7_020, 1_000],
+    [7_480, 1_000],
+    [6_300, 2_000],
+    [7_930, 100],
+  ]) {
+    clock.mockReturnValue(endedAtMs);
+    wakes.push(endedAtMs + restFor(everyMs));
+  }
+  expect(wakes).toEqual([8_000, 8_000, 8_000, 8_000]);
 });
