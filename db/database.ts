@@ -2,7 +2,7 @@ import { finished } from 'node:stream/promises';
 import pg from 'pg';
 import { from as copyFrom } from 'pg-copy-streams';
 import { describeError } from '../errors/describe.ts';
-import { Outage } from './errors.ts';
+import { Conflict, Outage } from './errors.ts';
 import { nameOfPrepared } from './prepared.ts';
 import { attemptsFor, type Encryption, lacksTls, mayTryOther } from './tls.ts';
 import type { Queryable, Transact, Transaction } from './transaction.ts';
@@ -154,11 +154,22 @@ function classified<T>(call: Promise<T>): Promise<T> {
   });
 }
 
+/** The statement is gone, or a migration has changed the type of a column that it returns. */
+const STALE_CODES = new Set(['26000', '0A000']);
+
+function runPrepared(client: pg.PoolClient, statement: pg.QueryConfig): Promise<pg.QueryResult> {
+  return classified(client.query(statement)).catch((cause: unknown) => {
+    if (!(cause instanceof pg.DatabaseError && STALE_CODES.has(cause.code ?? ''))) throw cause;
+    direct.delete(client);
+    throw new Conflict(`a prepared statement is out of date: ${cause.message}`, { cause });
+  });
+}
+
 function asTransaction(client: pg.PoolClient): Transaction {
   return {
     async query<Row extends object>(text: string, values?: unknown[]): Promise<Row[]> {
       const name = direct.has(client) ? nameOfPrepared(text) : undefined;
-      return (await classified(name ? client.query({ name, text, values }) : client.query(text, values))).rows;
+      return (await (name ? runPrepared(client, { name, text, values }) : classified(client.query(text, values)))).rows;
     },
     copy: (sql, data) => classified(finished(client.query(copyFrom(sql)).end(data))),
   };

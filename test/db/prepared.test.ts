@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import net from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { Database } from '../../db/database.ts';
-import { isOutage } from '../../db/errors.ts';
+import { isConflict, isOutage } from '../../db/errors.ts';
 import { prepared } from '../../db/prepared.ts';
 import { createDatabase, query } from '../support/servers.ts';
 
@@ -54,4 +54,17 @@ test('a prepared statement waits for its table, and follows one that is restored
   expect(await database.query(COUNT, [0])).toEqual([{ count: 1 }]);
   await query(url, 'DROP TABLE t; CREATE TABLE t AS SELECT generate_series(1, 3) AS n');
   expect(await database.query(COUNT, [0])).toEqual([{ count: 3 }]);
+});
+
+test.each([
+  ['a migration changes its column', 'ALTER TABLE t ALTER n TYPE bigint'],
+  ['the server forgets it', 'DEALLOCATE ALL'],
+])('when %s, a prepared statement is tried again and blames no data', async (_what, change) => {
+  const database = open(await createDatabase());
+  const select = () => database.transact((tx) => tx.query(prepared('SELECT n FROM t')));
+  await database.query('CREATE TABLE t AS SELECT 5 AS n');
+  await select();
+  await database.query(change);
+  await expect(select()).rejects.toSatisfy((error) => isConflict(error) && isOutage(error));
+  expect(await select()).toEqual([{ n: 5 }]);
 });
