@@ -16,6 +16,28 @@ export function restFor(everyMs: number): number {
   return Math.max(0, Math.ceil(Math.round((nowMs + everyMs) / beatMs) * beatMs - nowMs));
 }
 
+/** How long a chore holds up the next. */
+const TURN_MS = 20;
+
+let lastTurn: Promise<void> = Promise.resolve();
+
+/** The chores of one beat go one after another, and so share a connection. At once, each would keep its own open. */
+async function inTurn(work: () => Promise<unknown>): Promise<void> {
+  const before = lastTurn;
+  let pass = (): void => {};
+  lastTurn = new Promise((resolve) => {
+    pass = resolve;
+  });
+  await before;
+  const timer = setTimeout(pass, TURN_MS);
+  try {
+    await work();
+  } finally {
+    clearTimeout(timer);
+    pass();
+  }
+}
+
 export interface Chore {
   /** Completes "could not …" in the log and the warning. */
   purpose: string;
@@ -44,7 +66,7 @@ export function repeat(
     let failingSinceMs: number | null = null;
     while (!signal.aborted) {
       try {
-        await run(signal);
+        await inTurn(async () => signal.aborted || run(signal));
         [failure, failingSinceMs, raised] = [null, null, []];
       } catch (error) {
         const message = `could not ${purpose}: ${describeError(error)}`;

@@ -49,3 +49,22 @@ test('chores that started apart wake the process together, and keep their pace',
   }
   expect(wakes).toEqual([8_000, 8_000, 8_000, 8_000]);
 });
+
+test('chores that wake together take turns, and one that hangs holds up no other', async () => {
+  const events = [];
+  let release = null;
+  const start = (purpose, work) => {
+    const run = async () => {
+      events.push(`${purpose} starts`);
+      await work();
+      events.push(`${purpose} ends`);
+    };
+    return repeat({ log: { warn() {} }, warnings: [] }, { purpose, everyMs: 3_600_000, run });
+  };
+  const quick = () => new Promise((resolve) => process.nextTick(resolve));
+  const hanging = () => new Promise((resolve) => (release = resolve));
+  const chores = [start('a', quick), start('b', hanging), start('c', quick)];
+  await expect.poll(() => events).toEqual(['a starts', 'a ends', 'b starts', 'c starts', 'c ends']);
+  release();
+  await Promise.all(chores.map((chore) => chore.stop()));
+});
