@@ -3,6 +3,15 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { onCleanUp } from '../../support/clean-up.ts';
 
+/** PostgreSQL's Parse message for a prepared statement: its name, and its text. */
+const PARSE = /P.{4}(millrace_\d+)\0([^\0]+)\0/gs;
+
+/** A prepared statement's text is sent once, and later only its name. Traps see the text each time. */
+function withStatements(request, statements) {
+  for (const [, name, text] of request.matchAll(PARSE)) statements.set(name, text);
+  return request.replace(/millrace_\d+(?=\0)/g, (name) => statements.get(name) ?? name);
+}
+
 export async function startProxy(serverUrl) {
   const url = new URL(serverUrl);
   const serverPort = Number(url.port);
@@ -11,10 +20,11 @@ export async function startProxy(serverUrl) {
   let refusing = false;
 
   function relay(link, direction, from, to) {
+    const statements = new Map();
     from.on('data', (chunk) => {
       if (link.silent) return;
       if (direction === 'reply') link.replyBefore = link.reply;
-      link[direction] = chunk.toString('latin1');
+      link[direction] = withStatements(chunk.toString('latin1'), statements);
       const trap = link.held ? null : [...traps].find((each) => each.on === direction && each.when(link));
       if (trap) {
         link.held = [];
